@@ -80,6 +80,14 @@ def test_mixed_cards(name):
     assert_case_passed(name, mixed_job())
 
 
+def test_a_low_memlock_limit_only_makes_the_rings_small():
+    variables = environment("emulated", nic=False, cards=("tesla", "geforce"))
+    job = run_ranks(
+        2, [sys.executable, HERE / "memlock_cases.py"], refnic_environment("memlock", base=variables)
+    )
+    assert_case_passed("every_size_crosses_the_smallest_rings", job)
+
+
 def test_channels_left_open_do_not_spoil_the_exit():
     assert [(job.returncode, job.stderr) for job in (pair_job("emulated"), mixed_job())] == [(0, "")] * 2
 

@@ -26,7 +26,7 @@ NoteQueue::NoteQueue(std::shared_ptr<Wire> wire, const Rings& rings, uintptr_t c
       method_(method),
       out_(over_slots(rings.outgoing, rings.remote)),
       in_(over_slots(rings.incoming, {})) {
-  if (out_.chunk_bytes <= aligned_offset || out_.chunk_bytes != out_.slot_bytes())
+  if (out_.chunk_bytes < aligned_offset || out_.chunk_bytes != out_.slot_bytes())
     throw std::invalid_argument("the ring does not divide into slots for notes");
   release();
 }

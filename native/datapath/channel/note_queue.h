@@ -38,7 +38,7 @@ class NoteQueue {
 
   NoteQueue(std::shared_ptr<Wire> wire, const Rings& rings, uintptr_t context, CopyMethod method);
 
-  size_t payload_limit() const { return out_.chunk_bytes - aligned_offset; }
+  size_t payload_limit() const { return std::max(out_.chunk_bytes - aligned_offset, aligned_offset - sizeof(Note)); }
   Carrier carrier() const { return wire_->carrier(); }
 
   // Both give the count that `departed` must reach. The payload is read at any time until then.

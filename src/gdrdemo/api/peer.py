@@ -7,6 +7,7 @@ from gdrdemo.api.router import Placement, Router, why_not_direct
 from gdrdemo.api.view import View
 from gdrdemo.base.errors import GdrError, UsageError
 from gdrdemo.base.resource import Resource
+from gdrdemo.cuda.host_memory import round_up
 from gdrdemo.links.base import ConnectionSpec, MemDesc
 from gdrdemo.links.chunks import SLOT_ALIGNMENT, usual_plan
 from gdrdemo.links.registry import LINKS
@@ -78,8 +79,8 @@ class PeerConnection(Resource):
     def join(self, engine: _datapath.ChannelEngine, job: Job) -> None:
         """Hand the connection to the engine. Each ring holds the chunks, and at its end the notes."""
         end = self._connection.end
-        # In a ring of full size a note has room for 64 KiB beside its header.
-        slot = max(self._ring_bytes // (8 * _datapath.NOTE_SLOTS), SLOT_ALIGNMENT) + SLOT_ALIGNMENT
+        # A note has room for 64 KiB beside its header in a full ring. In the smallest, notes take half.
+        slot = round_up(self._ring_bytes // (8 * _datapath.NOTE_SLOTS) + 1, SLOT_ALIGNMENT)
         note_bytes = slot * _datapath.NOTE_SLOTS
         data_bytes = self._ring_bytes - note_bytes
         rings = end.outgoing.stage, end.outgoing.remote, end.incoming.stage
