@@ -181,6 +181,7 @@ def reg_data_direct_mr(
 ) -> tuple[int, int, int]: ...
 
 NOTE_SLOTS: int
+SPARE_NOTE_SLOTS: int
 
 class Rings:
     def __init__(self, outgoing: MemDesc, remote: MemDesc, incoming: MemDesc) -> None: ...
@@ -200,6 +201,7 @@ class PeerSetup:
         link: str,
         data_rings: Rings,
         note_rings: Rings,
+        spare_slots: int,
         note_copies: CopyMethod,
         unstaged_rules: Sequence[ChunkRule],
         host_rules: Sequence[ChunkRule],

@@ -176,6 +176,26 @@ def case_a_request_waits_for_the_work_before_it_and_not_for_the_work_after():
         assert (incoming.get() == noise(3000, BEFORE)).all()
 
 
+def case_sends_wait_for_a_busy_receiver_in_more_numbers_than_there_are_spare_slots():
+    for link in LINKS:
+        channel, stream = shared(link), cupy.cuda.Stream(non_blocking=True)
+        for turn in range(2):  # The second uses the slots again.
+            sizes = [65_536, 65_537, *range(1000 + turn, 1020)]
+            outgoing = [on("gpu", noise(size, size + RANK)) for size in sizes]
+            incoming = [cupy.zeros(size, "uint8") for size in sizes]
+            cupy.cuda.Device().synchronize()
+            with hold_back(stream):
+                requests = [channel.irecv(array, BEFORE, stream=stream) for array in incoming]
+                requests += [channel.isend(array, AFTER) for array in outgoing]
+                barrier()
+                assert not any(request.test() for request in requests for _ in range(5))
+                barrier()
+            Request.waitall(requests)
+            assert all(
+                (array.get() == noise(array.nbytes, array.nbytes + BEFORE)).all() for array in incoming
+            )
+
+
 def case_queued_calls_return_at_once_and_run_in_stream_order():
     """Round the ring four times over: each step sends on what the step before received."""
     for link in LINKS:

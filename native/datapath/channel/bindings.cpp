@@ -25,14 +25,15 @@ void translate(const std::exception_ptr& thrown, void*) {
 
 void bind_setup(nb::module_& module) {
   module.attr("NOTE_SLOTS") = NoteQueue::slots;
+  module.attr("SPARE_NOTE_SLOTS") = NoteQueue::spare_slots;
   nb::class_<Rings>(module, "Rings").def(nb::init<MemDesc, MemDesc, MemDesc>(), "outgoing"_a, "remote"_a, "incoming"_a);
   nb::class_<CopyMethod>(module, "CopyMethod").def(nb::init<bool, bool>(), "use_memcpy2d"_a, "by_flag"_a);
   nb::class_<ChunkRule>(module, "ChunkRule").def(nb::init<size_t, size_t, CopyMethod>());
   using Rules = std::vector<ChunkRule>;
   nb::class_<PeerSetup>(module, "PeerSetup")
-      .def(nb::init<int, int, std::string, std::string, Rings, Rings, CopyMethod, Rules, Rules, Rules>(), "rank"_a,
-           "peer_rank"_a, "name"_a, "link"_a, "data_rings"_a, "note_rings"_a, "note_copies"_a, "unstaged_rules"_a,
-           "host_rules"_a, "gpu_rules"_a);
+      .def(nb::init<int, int, std::string, std::string, Rings, Rings, uintptr_t, CopyMethod, Rules, Rules, Rules>(),
+           "rank"_a, "peer_rank"_a, "name"_a, "link"_a, "data_rings"_a, "note_rings"_a, "spare_slots"_a,
+           "note_copies"_a, "unstaged_rules"_a, "host_rules"_a, "gpu_rules"_a);
   nb::class_<ArrayRoute>(module, "ArrayRoute")
       .def(nb::new_([](const MemDesc& place, bool staged, const std::string& label) {
         const auto route = std::make_shared<ArrayRoute>();

@@ -3,6 +3,7 @@
 
 #include <cstdio>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 
@@ -55,6 +56,12 @@ class Prerequisite {
   virtual bool met() = 0;
 };
 
+// Pinned memory in which a send's bytes wait for the receiver.
+struct SpareSlot {
+  uintptr_t address;
+  uint64_t copies;  // They are there once so many of the NoteQueue's copies have finished.
+};
+
 class Peer;
 struct ArrayRoute;
 
@@ -67,6 +74,7 @@ struct Message : Announcement, std::enable_shared_from_this<Message> {
 
   uint64_t number = 0;
   std::shared_ptr<RemoteMessage> match;
+  std::optional<SpareSlot> spare;
   // It is over when this many notes have left, and this many have been read.
   uint64_t notes_out = 0, notes_in = 0;
   bool finished = false;

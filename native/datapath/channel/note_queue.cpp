@@ -20,7 +20,8 @@ uintptr_t slot_of(const TransferDesc& desc, uint64_t number) {
 
 }  // namespace
 
-NoteQueue::NoteQueue(std::shared_ptr<Wire> wire, const Rings& rings, uintptr_t context, CopyMethod method)
+NoteQueue::NoteQueue(std::shared_ptr<Wire> wire, const Rings& rings, uintptr_t spare, uintptr_t context,
+                     CopyMethod method)
     : wire_(std::move(wire)),
       context_(context),
       method_(method),
@@ -28,27 +29,35 @@ NoteQueue::NoteQueue(std::shared_ptr<Wire> wire, const Rings& rings, uintptr_t c
       in_(over_slots(rings.incoming, {})) {
   if (out_.chunk_bytes < aligned_offset || out_.chunk_bytes != out_.slot_bytes())
     throw std::invalid_argument("the ring does not divide into slots for notes");
+  for (size_t index = 0; index < spare_slots; ++index) free_spares_.push_back(spare + index * out_.chunk_bytes);
   release();
 }
 
-bool NoteQueue::SlotCopies::done(uint64_t number) {
-  if (needed[number % slots] > finished) finished = started - copier->pending();
-  return needed[number % slots] <= finished;
+bool NoteQueue::SlotCopies::have_finished(uint64_t count) {
+  if (count > finished) finished = started - copier->pending();
+  return count <= finished;
 }
 
-void NoteQueue::copy(SlotCopies& copies, uint64_t number, uintptr_t target, uintptr_t source, size_t bytes,
-                     bool on_gpu) {
-  if (!on_gpu) return HostCopier().start(target, source, bytes, {});
+uint64_t NoteQueue::copy(SlotCopies& copies, uintptr_t target, uintptr_t source, size_t bytes, bool on_gpu) {
+  if (!on_gpu) return HostCopier().start(target, source, bytes, {}), 0;
   if (!copies.copier) copies.copier = std::make_unique<GpuCopier>(context_);
   copies.copier->start(target, source, bytes, method_);
-  copies.needed[number % slots] = ++copies.started;
+  return ++copies.started;
+}
+
+std::optional<SpareSlot> NoteQueue::stage_ahead(uintptr_t source, size_t bytes) {
+  if (free_spares_.empty()) return std::nullopt;
+  const uintptr_t address = free_spares_.back();
+  free_spares_.pop_back();
+  return SpareSlot{address, copy(out_copies_, address, source, bytes, true)};
 }
 
 void NoteQueue::stage(const Note& note, const MemDesc& payload) {
   const uintptr_t slot = slot_of(out_, staged_), offset = payload_offset(note);
   *reinterpret_cast<Note*>(slot) = note;
   if (note.payload_bytes)
-    copy(out_copies_, staged_, slot + offset, payload.address, note.payload_bytes, payload.on_gpu);
+    out_copies_.needed[staged_ % slots] =
+        copy(out_copies_, slot + offset, payload.address, note.payload_bytes, payload.on_gpu);
   lengths_[staged_++ % slots] = offset + note.payload_bytes;
 }
 
@@ -111,7 +120,8 @@ const Note* NoteQueue::pop() {
 
 uint64_t NoteQueue::unload(const Note& note, const MemDesc& target) {
   const uintptr_t payload = reinterpret_cast<uintptr_t>(&note) + payload_offset(note);
-  copy(in_copies_, popped_ - 1, target.address, payload, note.payload_bytes, target.on_gpu);
+  in_copies_.needed[(popped_ - 1) % slots] =
+      copy(in_copies_, target.address, payload, note.payload_bytes, target.on_gpu);
   return popped_;
 }
 

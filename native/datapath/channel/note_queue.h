@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <memory>
+#include <vector>
 
 #include "copier.h"
 #include "message.h"
@@ -34,9 +35,10 @@ struct Rings {
 
 class NoteQueue {
  public:
-  static constexpr size_t slots = 32;
+  static constexpr size_t slots = 32, spare_slots = 8;
 
-  NoteQueue(std::shared_ptr<Wire> wire, const Rings& rings, uintptr_t context, CopyMethod method);
+  // `spare` is pinned memory for `spare_slots` more slots, which only this end uses.
+  NoteQueue(std::shared_ptr<Wire> wire, const Rings& rings, uintptr_t spare, uintptr_t context, CopyMethod method);
 
   size_t payload_limit() const { return std::max(out_.chunk_bytes - aligned_offset, aligned_offset - sizeof(Note)); }
   Carrier carrier() const { return wire_->carrier(); }
@@ -51,6 +53,11 @@ class NoteQueue {
   // The notes that will arrive without any further call on this end.
   uint64_t departed() { return carrier() == Carrier::mpi ? wire_->sent() : posted_; }
   bool all_delivered() { return posted_ == pushed_ && (carrier() == Carrier::memory || wire_->sent() == pushed_); }
+
+  // Starts to copy a payload from the GPU to a spare slot, if one is free, before its note can be pushed.
+  std::optional<SpareSlot> stage_ahead(uintptr_t source, size_t bytes);
+  bool has_landed(const SpareSlot& spare) { return out_copies_.have_finished(spare.copies); }
+  void give_back(const SpareSlot& spare) { free_spares_.push_back(spare.address); }
 
   // The next note, or null. It lasts until the next `progress`.
   const Note* pop();
@@ -77,11 +84,13 @@ class NoteQueue {
     uint64_t started = 0, finished = 0;
     std::array<uint64_t, slots> needed{};  // For each slot, how many must have finished.
 
-    bool done(uint64_t number);
+    bool have_finished(uint64_t count);
+    bool done(uint64_t number) { return have_finished(needed[number % slots]); }
   };
 
   void stage(const Note& note, const MemDesc& payload);
-  void copy(SlotCopies& copies, uint64_t number, uintptr_t target, uintptr_t source, size_t bytes, bool on_gpu);
+  // Gives how many of `copies` must finish for this one to be done.
+  uint64_t copy(SlotCopies& copies, uintptr_t target, uintptr_t source, size_t bytes, bool on_gpu);
   bool post();
   bool release();
 
@@ -91,6 +100,7 @@ class NoteQueue {
   TransferDesc out_, in_;
   SlotCopies out_copies_, in_copies_;
   std::deque<Unstaged> unstaged_;
+  std::vector<uintptr_t> free_spares_;
   std::array<size_t, slots> lengths_{};
   uint64_t pushed_ = 0, staged_ = 0, posted_ = 0;
   uint64_t expected_ = 0, arrived_ = 0, popped_ = 0, released_ = 0;

@@ -27,7 +27,7 @@ MemDesc first_bytes(MemDesc ring, size_t bytes) {
 Peer::Peer(PeerSetup setup, Pipeline& data, Pipeline& notes, std::vector<std::shared_ptr<void>>& owners)
     : setup_(std::move(setup)),
       pipeline_(data),
-      notes_(notes.wire(), setup_.note_rings, data.context(), setup_.note_copies),
+      notes_(notes.wire(), setup_.note_rings, setup_.spare_slots, data.context(), setup_.note_copies),
       matcher_(setup_.rank, setup_.peer_rank),
       owners_(owners) {}
 
@@ -154,24 +154,38 @@ void Peer::take_decided() {
   matcher_.decided.clear();
 }
 
-bool Peer::can_start(Message& send) const {
+bool Peer::fits_in_note(const Message& send) const {
+  return send.bytes <= notes_.payload_limit() && !send.direct() && !send.match->direct();
+}
+
+bool Peer::can_start(Message& send) {
+  if (send.spare && !notes_.has_landed(*send.spare)) return false;
   return send.bytes && send.match && send.mismatch.empty() && send.match->ready && send.check_ready();
+}
+
+// The bytes leave the GPU while the receiver's kernel still runs, so the slower rank of an exchange finds its
+// halo waiting. On a shared GPU it then also launches first, which saves a context switch.
+void Peer::stage_ahead(Message& send) {
+  if (!send.spare && !send.match->ready && send.on_gpu && fits_in_note(send) && send.check_ready())
+    send.spare = notes_.stage_ahead(send.user.address, send.bytes);
 }
 
 void Peer::start(const MessagePtr& send, Note note) {
   note.kind |= Note::starts;
   note.number = send->match->number;
-  if (send->bytes <= notes_.payload_limit() && !send->direct() && !send->match->direct()) {
+  if (fits_in_note(*send)) {
     note.payload_bytes = uint32_t(send->bytes);
     finishing_.push_back(send);
   } else {
     sending_.push_back(send);
     if (sending_.size() == 1) pipeline_.send_one(desc_of(*send));
   }
-  send->notes_out = notes_.push(note, send->user);
+  send->notes_out = notes_.push(note, send->spare ? MemDesc{send->spare->address} : send->user);
 }
 
 bool Peer::start_waiting() {
+  for (const MessagePtr& message : waiting_)
+    if (message->sends) stage_ahead(*message);
   return remove_where(waiting_, [&](const MessagePtr& message) {
     if (message->sends ? !can_start(*message) : !message->check_ready()) return false;
     Note note;
@@ -233,6 +247,7 @@ bool Peer::finish() {
     const bool will_tell = !message->sends && !message->ready && message->bytes;
     if (will_tell || message->notes_out > departed || message->notes_in > notes_.released()) return false;
     message->finished = true;
+    if (message->spare) notes_.give_back(*message->spare);
     message->route.reset();
     message->prerequisite.reset();
     if (message->owner) owners_.push_back(std::move(message->owner));

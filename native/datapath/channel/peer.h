@@ -1,8 +1,8 @@
 // A Channel's traffic with one other rank.
 //
 // Both ends announce each send and receive in a note. A send starts once it is matched and both arrays are
-// ready, so nothing is ever buffered. A small staged message travels in a note; any other on the Pipeline,
-// in the order that the sender started them.
+// ready, so a receiver never buffers anything. A small staged message travels in a note; any other on the
+// Pipeline, in the order that the sender started them.
 #pragma once
 
 #include <optional>
@@ -24,6 +24,7 @@ struct PeerSetup {
   int rank, peer_rank;
   std::string name, link;  // For error messages.
   Rings data_rings, note_rings;
+  uintptr_t spare_slots;
   CopyMethod note_copies;
   // Entry n is for sizes up to 2 to the n. Both ends have the same tables.
   std::vector<ChunkRule> unstaged_rules, host_rules, gpu_rules;
@@ -65,7 +66,9 @@ class Peer {
   void read_text(const Note& note);
   void hear(const Announcement& announcement);
   void take_decided();
-  bool can_start(Message& send) const;
+  bool fits_in_note(const Message& send) const;
+  bool can_start(Message& send);
+  void stage_ahead(Message& send);
   void start(const MessagePtr& send, Note note);
   bool start_waiting();
   TransferDesc desc_of(const Message& message) const;

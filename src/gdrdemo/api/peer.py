@@ -77,12 +77,12 @@ class PeerConnection(Resource):
         return asked or " ".join(filter(None, [why_not_direct(verdict), *fell_back]))
 
     def join(self, engine: _datapath.ChannelEngine, job: Job) -> None:
-        """Hand the connection to the engine. Each ring holds the chunks, and at its end the notes."""
+        """Hand the connection to the engine. Each ring holds the chunks, the notes, and the spare slots."""
         end = self._connection.end
         # A note has room for 64 KiB beside its header in a full ring. In the smallest, notes take half.
         slot = round_up(self._ring_bytes // (8 * _datapath.NOTE_SLOTS) + 1, SLOT_ALIGNMENT)
         note_bytes = slot * _datapath.NOTE_SLOTS
-        data_bytes = self._ring_bytes - note_bytes
+        data_bytes = self._ring_bytes - note_bytes - slot * _datapath.SPARE_NOTE_SLOTS
         rings = end.outgoing.stage, end.outgoing.remote, end.incoming.stage
         setup = _datapath.PeerSetup(
             rank=job.rank,
@@ -91,6 +91,7 @@ class PeerConnection(Resource):
             link=str(self.link),
             data_rings=_datapath.Rings(*(_part(ring, 0, data_bytes) for ring in rings)),
             note_rings=_datapath.Rings(*(_part(ring, data_bytes, note_bytes) for ring in rings)),
+            spare_slots=end.incoming.stage.address + data_bytes + note_bytes,
             note_copies=_datapath.CopyMethod(use_memcpy2d=self._gpu_is_shared, by_flag=True),
             unstaged_rules=self._rules(0, gpu_copies=False),
             host_rules=self._rules(data_bytes, gpu_copies=False),
