@@ -34,6 +34,9 @@ class Wire {
   // The chunks that are in place and visible to the GPU.
   virtual uint64_t arrived(const TransferDesc& desc) = 0;
   virtual void consumed(uint64_t) {}
+  // For ends that tell each other by other means when a whole message may be written. If both call this, one
+  // chunk may leave before `expect`, which saves a round trip.
+  virtual void allow_one_ahead() {}
   // Whether the receiver starts each transfer, as in an RDMA read.
   virtual bool pulls() const { return false; }
 };

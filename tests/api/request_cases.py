@@ -12,7 +12,7 @@ import cupy
 import numpy
 import pytest
 from mpi4py import MPI
-from rank_cases import RANK, barrier, content, hold_back, main, noise, on, open_channel, shared
+from rank_cases import RANK, barrier, content, hold_back, main, noise, on, one_way, open_channel, shared
 
 from gdrdemo import GdrError, PeerLost, Prequest, Request, UsageError
 
@@ -194,6 +194,23 @@ def case_sends_wait_for_a_busy_receiver_in_more_numbers_than_there_are_spare_slo
             assert all(
                 (array.get() == noise(array.nbytes, array.nbytes + BEFORE)).all() for array in incoming
             )
+
+
+def case_a_direct_send_needs_no_word_from_the_receiver_but_its_announcement():
+    """Rank 1 makes no call while the first message lands. The others may land before their turn."""
+    channel, sizes = shared("verbs"), (8, 9, 70_000)
+    arrays = [on("gpu", noise(size, RANK)) for size in sizes]
+    cupy.cuda.Device().synchronize()
+    if RANK < 2:
+        one_way(channel, arrays[0][:1])
+    requests = [channel.irecv(array, 0) for array in arrays if RANK == 1]
+    barrier()
+    if RANK == 0:
+        assert channel.send(arrays[0], 1).routes == ("dmabuf", "dmabuf")
+        requests = [channel.isend(array, 1) for array in arrays[1:]]
+    barrier()
+    Request.waitall(requests)
+    assert RANK == 2 or all((array.get() == noise(array.nbytes, 0)).all() for array in arrays)
 
 
 def case_queued_calls_return_at_once_and_run_in_stream_order():

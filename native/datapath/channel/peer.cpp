@@ -29,7 +29,9 @@ Peer::Peer(PeerSetup setup, Pipeline& data, Pipeline& notes, std::vector<std::sh
       pipeline_(data),
       notes_(notes.wire(), setup_.note_rings, setup_.spare_slots, data.context(), setup_.note_copies),
       matcher_(setup_.rank, setup_.peer_rank),
-      owners_(owners) {}
+      owners_(owners) {
+  data.wire()->allow_one_ahead();
+}
 
 void Peer::add_label(const std::string& text) {
   Note note;
@@ -77,8 +79,8 @@ void Peer::post(const MessagePtr* messages, size_t count) {
       }
     }
     take_decided();
-    run_pipeline();
-    return notes_.progress();
+    notes_.progress();  // First, so that the peer gets ready while the bytes travel.
+    return run_pipeline();
   });
 }
 
@@ -86,8 +88,8 @@ bool Peer::progress() {
   return guarded([&] {
     bool moved = read_notes();
     moved |= start_waiting();
-    moved |= run_pipeline();
     moved |= notes_.progress();
+    moved |= run_pipeline();
     return finish() || moved;
   });
 }
@@ -96,7 +98,7 @@ bool Peer::read_notes() {
   bool any = false;
   for (const Note* note; (note = notes_.pop()); any = true) {
     read(*note);
-    if (note->kind & Note::starts) return true;  // Someone may be waiting for just this.
+    if (note->kind & Note::starts && unfinished_.size() == 1) return true;  // Nothing else is waited for.
   }
   return any;
 }

@@ -39,6 +39,7 @@ class PythonEngine {
       : engine(context, timeout, cores_shared, check_signals),
         resolver_(resolver),
         view_(resolver.attr("view")),
+        shortcuts_(resolver.attr("shortcuts")),
         numpy_array_(nb::module_::import_("numpy").attr("ndarray")),
         no_transfer_(resolver.attr("no_transfer")),
         own_stream_(reinterpret_cast<StreamHandle>(nb::cast<intptr_t>(resolver.attr("own_stream")))) {}
@@ -254,10 +255,21 @@ class PythonEngine {
     return usable;
   }
 
+  nb::object view_of(nb::handle array) {
+    if (const nb::handle shortcut = PyDict_GetItem(shortcuts_.ptr(), array.type().ptr())) {
+      try {
+        if (nb::object view = shortcut(array); !view.is_none()) return view;
+      } catch (const nb::python_error& error) {
+        if (!error.matches(PyExc_Exception)) throw;  // The Resolver meets any other again, and words it.
+      }
+    }
+    return view_(array);
+  }
+
   // Gives the route of an array in CUDA's memory, and null for any other.
   RoutePtr read_view(nb::handle array, Message& message, PeerState& peer, Streams& streams) {
     constexpr int address = 0, size = 1, in_cuda = 2, writable = 3, stream = 5;  // View, in api/view.py.
-    const auto view = nb::cast<nb::tuple>(view_(array));
+    const auto view = nb::cast<nb::tuple>(view_of(array));
     if (!message.sends && !nb::cast<bool>(view[writable])) refuse("the array to receive into is read-only");
     message.user.address = nb::cast<uintptr_t>(view[address]);
     message.bytes = nb::cast<uint64_t>(view[size]);
@@ -317,7 +329,7 @@ class PythonEngine {
     return peer.records[key] = record;
   }
 
-  nb::object resolver_, view_, numpy_array_, no_transfer_;
+  nb::object resolver_, view_, shortcuts_, numpy_array_, no_transfer_;
   StreamHandle own_stream_;
   std::unordered_map<int, PeerState> peers_;
   Owners spent_;

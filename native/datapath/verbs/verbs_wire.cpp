@@ -108,7 +108,8 @@ bool VerbsWire::has_room(size_t requests) {
 
 uint64_t VerbsWire::send(const TransferDesc& desc, uint64_t from, uint64_t upto) {
   if (granted_ < upto) granted_ = std::max(granted_, control_.granted.load(std::memory_order_acquire));
-  upto = std::min({upto, granted_, from + list_length - 1, chunks_signalled_ + desc.report_every});
+  const uint64_t allowed = granted_ + (desc.remote.ring_bytes ? 0 : chunks_ahead_);  // A ring's slot may be in use.
+  upto = std::min({upto, allowed, from + list_length - 1, chunks_signalled_ + desc.report_every});
   if (upto <= from || !has_room(upto - from + 1)) {
     reap();
     return from;
@@ -139,20 +140,27 @@ void VerbsWire::post_receives(const TransferDesc& desc, uint64_t from, uint64_t 
   check_posted("ibv_post_recv", ibv_post_recv(qp_, receives.data(), &rejected));
 }
 
+// A write with immediate takes any receive WQE, so one more than were granted is always posted. A SEND's WQE
+// names the buffer, and cannot be.
+void VerbsWire::allow_one_ahead() {
+  if (op_ == IBV_WR_RDMA_WRITE_WITH_IMM) post_receives({}, 0, 1);
+  chunks_ahead_ = op_ == IBV_WR_RDMA_WRITE_WITH_IMM || op_ == IBV_WR_RDMA_WRITE;
+}
+
 uint64_t VerbsWire::expect(const TransferDesc& desc, uint64_t from, uint64_t upto) {
   if (op_ == IBV_WR_RDMA_READ) {
     upto = std::min(upto, from + (desc.chunk_bytes < (64 << 10) ? list_length / 2 : 1));
     if (!has_room(upto - from)) return from;
     for (uint64_t number = from; number < upto; ++number) append_chunk(desc, number);
     post(true);
-    return upto;
+    return expected_ = upto;
   }
   if (!has_room(1)) return from;
   if (op_ != IBV_WR_RDMA_WRITE)
     for (; from < upto; from += list_length) post_receives(desc, from, std::min(upto, from + list_length));
   append_counter(offsetof(VerbsControl, granted), upto);
   post(false);
-  return upto;
+  return expected_ = upto;
 }
 
 void VerbsWire::poll_receives() {
@@ -180,7 +188,8 @@ uint64_t VerbsWire::arrived(const TransferDesc& desc) {
     // Failed sends show only on their own queue, signalled or not.
     if (landed_ == before && ++idle_polls_ % 32 == 0) reap();
   }
-  return visible_ = desc.on_wire().on_gpu ? flushed(desc, landed_) : landed_;
+  const uint64_t landed = std::min(landed_, expected_);  // The rest came ahead, and may be the next transfer's.
+  return visible_ = desc.on_wire().on_gpu ? flushed(desc, landed) : landed;
 }
 
 uint64_t VerbsWire::flushed(const TransferDesc& desc, uint64_t landed) {

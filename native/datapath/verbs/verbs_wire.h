@@ -34,11 +34,12 @@ class VerbsWire final : public Wire {
   void set_flush(const Flush& flush) { flush_ = flush; }
 
   Carrier carrier() const override { return Carrier::nic; }
-  uint64_t depth() const override { return VerbsControl::receive_depth; }
+  uint64_t depth() const override { return VerbsControl::receive_depth - chunks_ahead_; }
   uint64_t send(const TransferDesc& desc, uint64_t from, uint64_t upto) override;
   uint64_t sent() override;
   uint64_t expect(const TransferDesc& desc, uint64_t from, uint64_t upto) override;
   uint64_t arrived(const TransferDesc& desc) override;
+  void allow_one_ahead() override;
   bool pulls() const override { return op_ == IBV_WR_RDMA_READ; }
 
  private:
@@ -69,7 +70,8 @@ class VerbsWire final : public Wire {
   std::array<uint64_t, VerbsControl::send_depth> chunks_at_{};
   uint64_t requests_ = 0, requests_signalled_ = 0, requests_done_ = 0;
   uint64_t chunks_ = 0, chunks_signalled_ = 0, chunks_done_ = 0;
-  uint64_t granted_ = 0, landed_ = 0, visible_ = 0, flushing_ = 0;
+  uint64_t granted_ = 0, expected_ = 0, landed_ = 0, visible_ = 0, flushing_ = 0;
+  uint64_t chunks_ahead_ = 0;
   unsigned idle_polls_ = 0;
 };
 

@@ -10,7 +10,7 @@ from gdrdemo.api.opening import checked_rank
 from gdrdemo.api.peer import PeerConnection
 from gdrdemo.api.registration import Registration
 from gdrdemo.api.router import read_label
-from gdrdemo.api.view import View, stream_handle, view_of
+from gdrdemo.api.view import View, ViewFields, shortcuts, stream_handle, view_of
 from gdrdemo.base.errors import UsageError
 from gdrdemo.mpi.job import Job
 from gdrdemo.records.arrays import Memory, Transfer
@@ -24,6 +24,7 @@ class Resolver:
         link=None, bytes=0, routes=(Route.HOST, Route.HOST), reasons=(None, None), emulated=False
     )
     stream = staticmethod(stream_handle)
+    shortcuts = shortcuts
 
     def __init__(
         self, job: Job, peers: Mapping[int, PeerConnection], gpu_index: int | None, own_stream: int
@@ -49,7 +50,8 @@ class Resolver:
     def view(self, array: Any) -> View:
         return view_of(array.array if type(array) is Registration else array, self.own_stream)
 
-    def route(self, rank: int, view: View) -> _datapath.ArrayRoute:
+    def route(self, rank: int, fields: ViewFields) -> _datapath.ArrayRoute:
+        view = View(*fields)
         memory, index = locate(view)
         own = self._gpu_index
         if own is not None and index not in (None, own) and memory is not Memory.MANAGED:

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy
@@ -26,43 +26,46 @@ class View(NamedTuple):
     stream: int | None = None  # Its work comes before any access.
 
 
+ViewFields = tuple[int, int, bool, bool, object, int | None]  # Quicker to make than a View.
+Shortcut = Callable[[Any], ViewFields | None]
+# By the array's type. The engine calls these itself, and `view_of` for what they do not answer.
+shortcuts: dict[type, Shortcut] = {}
+
+
 def view_of(array: Any, stream: int = UNORDERED) -> View:
     """With DLPack, the array's library orders `stream` after its own current one."""
     kind: type = type(array)
     try:
-        return _shortcut_for(kind)(array) or _by_protocol(array, stream)
+        shortcut = shortcuts.get(kind) or _learn_shortcut(kind)
+        fields = shortcut(array) if shortcut else None
+        return View(*fields) if fields else _by_protocol(array, stream)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise UsageError(f"this {kind.__name__} cannot be shared: {error}") from error
 
 
-@lru_cache(maxsize=64)
-def _shortcut_for(kind: type) -> Callable[[Any], View | None]:
+def _learn_shortcut(kind: type) -> Shortcut | None:
     """Either protocol costs about as much as a small message, so these two libraries are read directly."""
     cupy, torch = sys.modules.get("cupy"), sys.modules.get("torch")
     if cupy and kind is getattr(cupy, "ndarray", None):
-        return partial(_from_cupy, cupy.cuda.get_current_stream)
-    if (
-        torch
-        and kind is torch.Tensor
-        and (raw_stream := getattr(torch._C, "_cuda_getCurrentRawStream", None))
-    ):
-        return partial(_from_torch, raw_stream)
-    return lambda _: None
+        shortcuts[kind] = partial(_from_cupy, cupy.cuda.get_current_stream)
+    elif torch and kind is torch.Tensor and hasattr(torch._C, "_cuda_getCurrentRawStream"):
+        shortcuts[kind] = partial(_from_torch, torch._C._cuda_getCurrentRawStream)
+    return shortcuts.get(kind)
 
 
-def _from_cupy(current_stream: Callable[[], Any], array: Any) -> View | None:
+def _from_cupy(current_stream: Callable[[], Any], array: Any) -> ViewFields | None:
     if not array.flags.c_contiguous:
         return None
-    return View(array.data.ptr, array.nbytes, True, True, array, current_stream().ptr)
+    return array.data.ptr, array.nbytes, True, True, array, current_stream().ptr
 
 
-def _from_torch(current_stream: Callable[[int], int], tensor: Any) -> View | None:
+def _from_torch(current_stream: Callable[[int], int], tensor: Any) -> ViewFields | None:
     """Where the bytes are not the values, DLPack has the say."""
     if not tensor.is_cuda or tensor.requires_grad or tensor.is_sparse or tensor.is_quantized:
         return None
     if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
         return None
-    return View(tensor.data_ptr(), tensor.nbytes, True, True, tensor, current_stream(tensor.get_device()))
+    return tensor.data_ptr(), tensor.nbytes, True, True, tensor, current_stream(tensor.get_device())
 
 
 def _by_protocol(array: Any, stream: int) -> View:
