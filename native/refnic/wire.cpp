@@ -14,6 +14,7 @@ namespace refnic {
 namespace {
 
 constexpr uint32_t kStations = (1 << 24) / kMaxQueuePairs;
+constexpr auto kTimeBetweenPolls = std::chrono::microseconds(3);
 
 uint64_t footprint(uint32_t payload_length) { return sizeof(Packet) + round_up(payload_length, 64); }
 
@@ -95,7 +96,10 @@ Lane::~Lane() {
 
 void Lane::wake_other_end() {
   std::atomic<bool>& wanted = shared().wake_up[1 - end_].wanted;
-  if (!same_process_ && wanted && wanted.exchange(false)) send(socket_.get(), "", 1, MSG_NOSIGNAL);
+  if (same_process_ || !wanted) return;
+  // A program that is between two polls withdraws the wish sooner than a thread wakes.
+  for (auto limit = Clock::now() + kTimeBetweenPolls; wanted && Clock::now() < limit;) continue;
+  if (wanted && wanted.exchange(false)) send(socket_.get(), "", 1, MSG_NOSIGNAL);
 }
 
 void Lane::read_socket() {

@@ -90,7 +90,11 @@ bool Peer::progress() {
     moved |= start_waiting();
     moved |= notes_.progress();
     moved |= run_pipeline();
-    return finish() || moved;
+    if (!finish()) return moved;
+    // The call may end here, so leave the CQ drained. The reference NIC takes a last poll that found something
+    // as a sign to wake its own thread, which costs more than the message.
+    if (notes_.carrier() == Carrier::nic) read_notes();
+    return true;
   });
 }
 
