@@ -65,7 +65,8 @@ def persistent(channel, sends, *arguments):
     return (channel.send_init if sends else channel.recv_init)(*arguments)
 
 
-def run_mix(channel, messages, draw, stream):
+def own_calls(messages):
+    """This rank's calls by phase, and what each array must hold in the end."""
     calls, expected = defaultdict(list), []
     for message in messages:
         values = noise(message.size, message.seed)
@@ -75,6 +76,11 @@ def run_mix(channel, messages, draw, stream):
                 array = on(own.where, values if sends else ~values)
                 calls[own.phase].append((sends, array, other.rank, message.tag))
                 expected.append((message, array, values))
+    return calls, expected
+
+
+def run_mix(channel, messages, draw, stream):
+    calls, expected = own_calls(messages)
     requests = []
     for sends, *arguments in shuffled_between_tags(calls[STARTED], draw):
         if draw.random() < 0.3:
@@ -101,6 +107,29 @@ def case_random_mixes_of_sizes_tags_and_kinds_arrive_whole_and_in_order():
         for seed, count in enumerate((3, 10, 30, 30, 150)):
             messages = draw_messages(random.Random(f"{link} {seed}"), count)
             run_mix(shared(link), messages, random.Random(f"{link} {seed} {RANK}"), stream)
+
+
+def run_mix_behind_a_stream(channel, messages, draw, stream):
+    by_phase, expected = own_calls(messages)
+    calls, requests = [call for phase in sorted(by_phase) for call in by_phase[phase]], []
+    cupy.cuda.Device().synchronize()
+    with hold_back(stream) as let_go:
+        for sends, *arguments in shuffled_between_tags(calls, draw):
+            call = channel.isend if sends else channel.irecv
+            requests.append(call(*arguments, stream=draw.choice([None, stream])))
+            time.sleep(draw.uniform(0, 1e-3))
+            if draw.random() < 0.05:
+                let_go()
+    Request.waitall(requests)
+    for message, array, values in expected:
+        assert (content(array) == values).all(), message
+
+
+def case_random_mixes_arrive_whenever_a_busy_stream_ends():
+    stream = cupy.cuda.Stream(non_blocking=True)
+    for seed in range(12):
+        messages = draw_messages(random.Random(seed), 30)
+        run_mix_behind_a_stream(shared("shm"), messages, random.Random(f"{seed} {RANK}"), stream)
 
 
 def case_more_requests_than_a_ring_has_slots_wait_their_turn():
@@ -176,24 +205,30 @@ def case_a_request_waits_for_the_work_before_it_and_not_for_the_work_after():
         assert (incoming.get() == noise(3000, BEFORE)).all()
 
 
-def case_sends_wait_for_a_busy_receiver_in_more_numbers_than_there_are_spare_slots():
-    for link in LINKS:
-        channel, stream = shared(link), cupy.cuda.Stream(non_blocking=True)
+def case_eight_small_sends_pass_a_busy_receiver_and_leave_its_arrays_alone():
+    stream = cupy.cuda.Stream(non_blocking=True)
+    for channel in (shared("shm"), open_channel(link="verbs", routes=["bounce"])):
         for turn in range(2):  # The second uses the slots again.
             sizes = [65_536, 65_537, *range(1000 + turn, 1020)]
             outgoing = [on("gpu", noise(size, size + RANK)) for size in sizes]
             incoming = [cupy.zeros(size, "uint8") for size in sizes]
             cupy.cuda.Device().synchronize()
             with hold_back(stream):
-                requests = [channel.irecv(array, BEFORE, stream=stream) for array in incoming]
-                requests += [channel.isend(array, AFTER) for array in outgoing]
+                receives = [channel.irecv(array, BEFORE, stream=stream) for array in incoming]
+                sends = [channel.isend(array, AFTER) for array in outgoing]
+                early = [sends[0], *sends[2:9]]  # The second is too large for a note.
+                Request.waitall(early)
                 barrier()
-                assert not any(request.test() for request in requests for _ in range(5))
+                assert not any(
+                    each.test() for each in sends + receives for _ in range(5) if each not in early
+                )
+                assert not any(array.get().any() for array in incoming)
                 barrier()
-            Request.waitall(requests)
+            Request.waitall(sends + receives)
             assert all(
                 (array.get() == noise(array.nbytes, array.nbytes + BEFORE)).all() for array in incoming
             )
+    channel.close()
 
 
 def case_a_direct_send_needs_no_word_from_the_receiver_but_its_announcement():

@@ -3,7 +3,6 @@
 
 #include <cstdio>
 #include <memory>
-#include <optional>
 #include <stdexcept>
 #include <string>
 
@@ -47,6 +46,7 @@ struct Announcement {
 // An announcement as the peer keeps it. Both ends count announcements, and so agree on `number`.
 struct RemoteMessage : Announcement {
   uint64_t number = 0;
+  bool has_spare = false;
 };
 
 // CUDA work that must finish before a message may touch its array.
@@ -54,12 +54,6 @@ class Prerequisite {
  public:
   virtual ~Prerequisite() = default;
   virtual bool met() = 0;
-};
-
-// Pinned memory in which a send's bytes wait for the receiver.
-struct SpareSlot {
-  uintptr_t address;
-  uint64_t copies;  // They are there once so many of the NoteQueue's copies have finished.
 };
 
 class Peer;
@@ -74,9 +68,10 @@ struct Message : Announcement, std::enable_shared_from_this<Message> {
 
   uint64_t number = 0;
   std::shared_ptr<RemoteMessage> match;
-  std::optional<SpareSlot> spare;
-  // It is over when this many notes have left, and this many have been read.
-  uint64_t notes_out = 0, notes_in = 0;
+  uintptr_t spare = 0;     // Of a receive that was not ready: see NoteQueue::take_spare.
+  bool set_aside = false;  // Its bytes came early, and lie there.
+  // It is over when so many notes have left, so many have been read, and so many copies have reached the GPU.
+  uint64_t notes_out = 0, notes_in = 0, copies_in = 0;
   bool finished = false;
   std::string mismatch;  // If not empty, nothing moved, and this says why.
 

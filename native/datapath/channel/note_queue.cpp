@@ -41,15 +41,10 @@ bool NoteQueue::SlotCopies::have_finished(uint64_t count) {
 uint64_t NoteQueue::copy(SlotCopies& copies, uintptr_t target, uintptr_t source, size_t bytes, bool on_gpu) {
   if (!on_gpu) return HostCopier().start(target, source, bytes, {}), 0;
   if (!copies.copier) copies.copier = std::make_unique<GpuCopier>(context_);
-  copies.copier->start(target, source, bytes, method_);
+  // Behind a tiny plain copy, an event is seen sooner than a flag.
+  const bool by_flag = method_.by_flag && (method_.use_memcpy2d || bytes > aligned_offset);
+  copies.copier->start(target, source, bytes, {method_.use_memcpy2d, by_flag});
   return ++copies.started;
-}
-
-std::optional<SpareSlot> NoteQueue::stage_ahead(uintptr_t source, size_t bytes) {
-  if (free_spares_.empty()) return std::nullopt;
-  const uintptr_t address = free_spares_.back();
-  free_spares_.pop_back();
-  return SpareSlot{address, copy(out_copies_, address, source, bytes, true)};
 }
 
 void NoteQueue::stage(const Note& note, const MemDesc& payload) {
@@ -119,14 +114,28 @@ const Note* NoteQueue::pop() {
 }
 
 uint64_t NoteQueue::unload(const Note& note, const MemDesc& target) {
-  const uintptr_t payload = reinterpret_cast<uintptr_t>(&note) + payload_offset(note);
   in_copies_.needed[(popped_ - 1) % slots] =
-      copy(in_copies_, target.address, payload, note.payload_bytes, target.on_gpu);
+      copy(in_copies_, target.address, payload_of(note), note.payload_bytes, target.on_gpu);
   return popped_;
 }
 
 std::string NoteQueue::text_of(const Note& note) {
-  return {reinterpret_cast<const char*>(&note) + payload_offset(note), note.payload_bytes};
+  return {reinterpret_cast<const char*>(payload_of(note)), note.payload_bytes};
+}
+
+uintptr_t NoteQueue::take_spare() {
+  if (free_spares_.empty()) return 0;
+  const uintptr_t spare = free_spares_.back();
+  free_spares_.pop_back();
+  return spare;
+}
+
+void NoteQueue::set_aside(const Note& note, uintptr_t spare) {
+  HostCopier().start(spare, payload_of(note), note.payload_bytes, {});
+}
+
+uint64_t NoteQueue::unload_spare(uintptr_t spare, size_t bytes, const MemDesc& target) {
+  return copy(in_copies_, target.address, spare, bytes, target.on_gpu);
 }
 
 }  // namespace gdr

@@ -16,11 +16,12 @@ struct Note {
   // Bits, because a send that can start at once is announced and started in one note.
   enum Kind : uint8_t {
     announces = 1,
-    ready = 2,     // The receive `number` may now be written to.
-    starts = 4,    // The bytes for the receive `number` are in this note, or else next on the Pipeline.
-    text = 8,      // Carries part of the text of the next label or goodbye.
-    label = 16,    // Gives that text the next label.
-    goodbye = 32,  // The sender has closed. `number` counts the messages that it left unfinished.
+    ready = 2,       // The receive `number` may now be written to.
+    starts = 4,      // The bytes for the receive `number` are in this note, or else next on the Pipeline.
+    text = 8,        // Carries part of the text of the next label or goodbye.
+    label = 16,      // Gives that text the next label.
+    goodbye = 32,    // The sender has closed. `number` counts the messages that it left unfinished.
+    has_spare = 64,  // The announced receive takes a payload in a note even before it is ready.
   };
   Announcement announcement;
   uint64_t number = 0;
@@ -54,11 +55,6 @@ class NoteQueue {
   uint64_t departed() { return carrier() == Carrier::mpi ? wire_->sent() : posted_; }
   bool all_delivered() { return posted_ == pushed_ && (carrier() == Carrier::memory || wire_->sent() == pushed_); }
 
-  // Starts to copy a payload from the GPU to a spare slot, if one is free, before its note can be pushed.
-  std::optional<SpareSlot> stage_ahead(uintptr_t source, size_t bytes);
-  bool has_landed(const SpareSlot& spare) { return out_copies_.have_finished(spare.copies); }
-  void give_back(const SpareSlot& spare) { free_spares_.push_back(spare.address); }
-
   // The next note, or null. It lasts until the next `progress`.
   const Note* pop();
   // Copies that note's payload, and gives the count that `released` must reach.
@@ -66,12 +62,21 @@ class NoteQueue {
   static std::string text_of(const Note& note);
   uint64_t released() const { return released_; }
 
+  // A spare slot keeps a payload until its GPU array is ready, and so frees the ring for later notes.
+  uintptr_t take_spare();  // Zero if all are taken.
+  void give_back(uintptr_t spare) { free_spares_.push_back(spare); }
+  static void set_aside(const Note& note, uintptr_t spare);
+  // Gives the count to ask `has_unloaded` about.
+  uint64_t unload_spare(uintptr_t spare, size_t bytes, const MemDesc& target);
+  bool has_unloaded(uint64_t count) { return in_copies_.have_finished(count); }
+
  private:
   // A tiny payload shares the note's cache line. Copy engines prefer an aligned one.
   static constexpr size_t aligned_offset = TransferDesc::slot_alignment;
   static size_t payload_offset(const Note& note) {
     return sizeof note + note.payload_bytes <= aligned_offset ? sizeof note : aligned_offset;
   }
+  static uintptr_t payload_of(const Note& note) { return reinterpret_cast<uintptr_t>(&note) + payload_offset(note); }
 
   struct Unstaged {
     Note note;

@@ -67,9 +67,9 @@ void Peer::post(const MessagePtr* messages, size_t count) {
   guarded([&] {
     for (const MessagePtr* each = messages; each != end; ++each) {
       Message& message = **each;
-      if (!message.check_ready() && !message.sends && message.bytes) waiting_.push_back(*each);
       Note note;
       note.kind = Note::announces;
+      if (!message.check_ready() && !message.sends && message.bytes) prepare_to_wait(*each, note);
       note.announcement = message;
       if (message.sends && can_start(message)) {
         remove_where(matcher_.decided, [&](const MessagePtr& other) { return other == *each; });
@@ -82,6 +82,13 @@ void Peer::post(const MessagePtr* messages, size_t count) {
     notes_.progress();  // First, so that the peer gets ready while the bytes travel.
     return run_pipeline();
   });
+}
+
+void Peer::prepare_to_wait(const MessagePtr& receive, Note& note) {
+  waiting_.push_back(receive);
+  if (receive->on_gpu && receive->staged && receive->bytes <= notes_.payload_limit())
+    receive->spare = notes_.take_spare();
+  if (receive->spare) note.kind |= Note::has_spare;
 }
 
 bool Peer::progress() {
@@ -109,14 +116,15 @@ bool Peer::read_notes() {
 
 void Peer::read(const Note& note) {
   if (note.kind & Note::text) read_text(note);
-  if (note.kind & Note::announces) hear(note.announcement);
-  if (note.kind & Note::ready) {
-    unready_.at(note.number)->ready = true;
-    unready_.erase(note.number);
-  }
+  if (note.kind & Note::announces) hear(note);
+  if (note.kind & Note::ready)  // It may cross a note that carries the bytes.
+    if (const auto theirs = unready_.extract(note.number)) theirs.mapped()->ready = true;
   if (!(note.kind & Note::starts)) return;
   const MessagePtr& receive = unfinished_.at(note.number);
-  if (note.payload_bytes) {
+  if (!receive->ready) {
+    NoteQueue::set_aside(note, receive->spare);
+    receive->set_aside = true;
+  } else if (note.payload_bytes) {
     receive->notes_in = notes_.unload(note, receive->user);
     finishing_.push_back(receive);
   } else {
@@ -134,13 +142,14 @@ void Peer::read_text(const Note& note) {
   }
 }
 
-void Peer::hear(const Announcement& announcement) {
+void Peer::hear(const Note& note) {
+  const Announcement& announcement = note.announcement;
   if (announcement.first_of_two) {
     first_of_two_ = announcement;
     return;
   }
   const auto add = [&](const Announcement& part) {
-    const auto theirs = std::make_shared<RemoteMessage>(RemoteMessage{part, heard_++});
+    const auto theirs = std::make_shared<RemoteMessage>(RemoteMessage{part, heard_++, bool(note.kind & Note::has_spare)});
     if (!part.sends && !part.ready && part.bytes) unready_.emplace(theirs->number, theirs);
     matcher_.add(theirs);
   };
@@ -164,21 +173,15 @@ bool Peer::fits_in_note(const Message& send) const {
   return send.bytes <= notes_.payload_limit() && !send.direct() && !send.match->direct();
 }
 
-bool Peer::can_start(Message& send) {
-  if (send.spare && !notes_.has_landed(*send.spare)) return false;
-  return send.bytes && send.match && send.mismatch.empty() && send.match->ready && send.check_ready();
-}
-
-// The bytes leave the GPU while the receiver's kernel still runs, so the slower rank of an exchange finds its
-// halo waiting. On a shared GPU it then also launches first, which saves a context switch.
-void Peer::stage_ahead(Message& send) {
-  if (!send.spare && !send.match->ready && send.on_gpu && fits_in_note(send) && send.check_ready())
-    send.spare = notes_.stage_ahead(send.user.address, send.bytes);
+bool Peer::can_start(Message& send) const {
+  if (!send.bytes || !send.match || !send.mismatch.empty()) return false;
+  return (send.match->ready || (send.match->has_spare && fits_in_note(send))) && send.check_ready();
 }
 
 void Peer::start(const MessagePtr& send, Note note) {
   note.kind |= Note::starts;
   note.number = send->match->number;
+  if (!send->match->ready) unready_.erase(note.number);
   if (fits_in_note(*send)) {
     note.payload_bytes = uint32_t(send->bytes);
     finishing_.push_back(send);
@@ -186,22 +189,28 @@ void Peer::start(const MessagePtr& send, Note note) {
     sending_.push_back(send);
     if (sending_.size() == 1) pipeline_.send_one(desc_of(*send));
   }
-  send->notes_out = notes_.push(note, send->spare ? MemDesc{send->spare->address} : send->user);
+  send->notes_out = notes_.push(note, send->user);
+}
+
+void Peer::become_ready(const MessagePtr& receive) {
+  if (receive->set_aside) {
+    receive->copies_in = notes_.unload_spare(receive->spare, receive->bytes, receive->user);
+    finishing_.push_back(receive);
+  } else {
+    Note note;
+    note.kind = Note::ready;
+    note.number = receive->number;
+    receive->notes_out = notes_.push(note);
+  }
 }
 
 bool Peer::start_waiting() {
-  for (const MessagePtr& message : waiting_)
-    if (message->sends) stage_ahead(*message);
   return remove_where(waiting_, [&](const MessagePtr& message) {
     if (message->sends ? !can_start(*message) : !message->check_ready()) return false;
-    Note note;
-    if (message->sends) {
-      start(message, note);
-    } else {
-      note.kind = Note::ready;
-      note.number = message->number;
-      message->notes_out = notes_.push(note);
-    }
+    if (message->sends)
+      start(message, {});
+    else
+      become_ready(message);
     return true;
   });
 }
@@ -252,8 +261,9 @@ bool Peer::finish() {
     // A refused receive still tells the peer that it is ready, so that the peer can forget it.
     const bool will_tell = !message->sends && !message->ready && message->bytes;
     if (will_tell || message->notes_out > departed || message->notes_in > notes_.released()) return false;
+    if (!notes_.has_unloaded(message->copies_in)) return false;
     message->finished = true;
-    if (message->spare) notes_.give_back(*message->spare);
+    if (message->spare) notes_.give_back(message->spare);
     message->route.reset();
     message->prerequisite.reset();
     if (message->owner) owners_.push_back(std::move(message->owner));

@@ -1,8 +1,12 @@
 // A Channel's traffic with one other rank.
 //
 // Both ends announce each send and receive in a note. A send starts once it is matched and both arrays are
-// ready, so a receiver never buffers anything. A small staged message travels in a note; any other on the
-// Pipeline, in the order that the sender started them.
+// ready. A small staged message travels in a note; any other on the Pipeline, in the order that the sender
+// started them.
+//
+// A note may also come while the receiver's kernel still runs, if a spare slot awaits it. So the slower rank of
+// an exchange finds its halo in host memory. On a shared GPU it then also launches its next kernel first, which
+// saves a context switch.
 #pragma once
 
 #include <optional>
@@ -64,12 +68,13 @@ class Peer {
   bool read_notes();
   void read(const Note& note);
   void read_text(const Note& note);
-  void hear(const Announcement& announcement);
+  void hear(const Note& note);
+  void prepare_to_wait(const MessagePtr& receive, Note& note);
   void take_decided();
   bool fits_in_note(const Message& send) const;
-  bool can_start(Message& send);
-  void stage_ahead(Message& send);
+  bool can_start(Message& send) const;
   void start(const MessagePtr& send, Note note);
+  void become_ready(const MessagePtr& receive);
   bool start_waiting();
   TransferDesc desc_of(const Message& message) const;
   bool run_pipeline();
