@@ -41,9 +41,7 @@ bool NoteQueue::SlotCopies::have_finished(uint64_t count) {
 uint64_t NoteQueue::copy(SlotCopies& copies, uintptr_t target, uintptr_t source, size_t bytes, bool on_gpu) {
   if (!on_gpu) return HostCopier().start(target, source, bytes, {}), 0;
   if (!copies.copier) copies.copier = std::make_unique<GpuCopier>(context_);
-  // Behind a tiny plain copy, an event is seen sooner than a flag.
-  const bool by_flag = method_.by_flag && (method_.use_memcpy2d || bytes > aligned_offset);
-  copies.copier->start(target, source, bytes, {method_.use_memcpy2d, by_flag});
+  copies.copier->start(target, source, bytes, method_);
   return ++copies.started;
 }
 
