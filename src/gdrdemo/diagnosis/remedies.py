@@ -15,9 +15,6 @@ class Change(NamedTuple):
     def __str__(self) -> str:
         return f"{self.do} Cost: {self.cost}. To undo: {self.undo}."
 
-    def doing(self, do: str) -> "Change":
-        return self._replace(do=do)
-
 
 def new_driver(do: str) -> Change:
     return Change(do, "every GPU job must stop, and the node reboots", "install the present driver again")
