@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import pytest
 import gdrdemo
 from support import standin
 from support.mpi import run_ranks
-from support.refnic import assert_case_passed, case_names, refnic_environment
+from support.refnic import assert_case_passed, case_names, once, refnic_environment
 
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parents[1] / "examples" / "api"
@@ -33,19 +32,19 @@ def environment(gpu, *, nic=True, cards=("tesla", "a100")):
     return refnic_environment("infiniband", base=variables) if nic else variables
 
 
-@cache
+@once
 def pair_job(gpu):
     return run_ranks(2, [sys.executable, PAIR], environment(gpu), timeout=170)
 
 
-@cache
+@once
 def request_job(gpu):
     return run_ranks(
         3, [sys.executable, REQUEST], environment(gpu, cards=("tesla", "a100", "geforce")), timeout=170
     )
 
 
-@cache
+@once
 def mixed_job():
     slow = [standin.card(name, delay_us=2000) for name in ("a100", "geforce", "tesla")]
     variables = environment("emulated", cards=([slow[0], "t4"], *slow[1:]))
@@ -55,7 +54,7 @@ def mixed_job():
     return run_ranks(3, ["env", *words, sys.executable, MIXED], profiles, timeout=170)
 
 
-@cache
+@once
 def library_job(allocator):
     if not find_spec("torch"):
         pytest.skip("needs PyTorch")

@@ -3,7 +3,6 @@
 import errno
 import json
 import sys
-from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from gdrdemo.cuda.memory import GpuBuffer
 from gdrdemo.rdma.verbs import Access
 from support import ends, standin
 from support.forked import Machine, alone
-from support.refnic import GDRDEMO, assert_case_passed, case_names, run_on_refnic
+from support.refnic import GDRDEMO, assert_case_passed, case_names, once, run_on_refnic
 
 CASES, REAL_CASES = (Path(__file__).with_name(name) for name in ("gpu_cases.py", "real_gpu_cases.py"))
 CARDS = ["tesla", pytest.param("real", marks=pytest.mark.gpu)]
@@ -24,7 +23,7 @@ def card_variables(card):
     return {} if card == "real" else standin.environment(card)
 
 
-@cache
+@once
 def finished(script, card):
     return run_on_refnic(sys.executable, script, variables=card_variables(card))
 

@@ -3,12 +3,11 @@
 import os
 import shutil
 import subprocess
-from functools import cache
 from pathlib import Path
 
 import pytest
 
-from support.refnic import assert_case_passed, case_names, run_on_refnic
+from support.refnic import assert_case_passed, case_names, once, run_on_refnic
 
 HERE = Path(__file__).parent
 TRAFFIC, STRICTNESS, FORMATS = (HERE / f"{name}.cpp" for name in ("traffic", "strictness", "entry_formats"))
@@ -17,7 +16,7 @@ LOAD_FAULTS = HERE / "load_faults.cpp"
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
-    @cache
+    @once
     def build(source):
         program = tmp_path_factory.mktemp("cases") / source.stem
         flags = ["-std=c++17", "-Wall", "-Wextra", "-Werror", "-Wl,--as-needed", "-libverbs", "-lmlx5"]
@@ -29,7 +28,7 @@ def built(tmp_path_factory):
     return build
 
 
-@cache
+@once
 def on_refnic(program, profile="infiniband"):
     return run_on_refnic(program, profile=profile)
 

@@ -4,6 +4,8 @@ import os
 import re
 import subprocess
 import sys
+from concurrent.futures import Future
+from functools import cache
 from pathlib import Path
 
 from gdrdemo.tools import refnic
@@ -23,6 +25,21 @@ def run_on_refnic(*command, profile="infiniband", variables=None, timeout=150):
     environment = refnic_environment(profile, base=os.environ | path | (variables or {}))
     words = [str(word) for word in command]
     return subprocess.run(words, env=environment, capture_output=True, text=True, timeout=timeout)
+
+
+def once(run):
+    """As functools.cache, but a failure is kept too: a job that hangs must not run again for each case."""
+
+    @cache
+    def outcome(*arguments, **settings):
+        future = Future()
+        try:
+            future.set_result(run(*arguments, **settings))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+    return lambda *arguments, **settings: outcome(*arguments, **settings).result()
 
 
 def case_names(source):
