@@ -58,6 +58,17 @@ def case_a_message_larger_than_the_rings_crosses():
         assert assert_crosses(shared(link), (17 << 20) + 5).routes == (GPU_ROUTES[link],) * 2
 
 
+def case_a_train_of_direct_and_staged_messages_keeps_its_order_with_either_op():
+    sizes = [8, 9, 3_000_001, 1, 70_000, 2] * 2
+    places = ["gpu"] * 8 + (["host", "gpu"] if RANK else ["gpu", "host"]) * 2
+    with open_channel(link="verbs", op="send") as by_send:
+        for channel in (shared("verbs"), by_send):
+            arrays = [on(where, noise(size, size + RANK)) for where, size in zip(places, sizes, strict=True)]
+            start = channel.irecv if RANK else channel.isend
+            gdrdemo.Request.waitall([start(array, OTHER) for array in arrays])
+            assert all((content(array) == noise(array.nbytes, array.nbytes)).all() for array in arrays)
+
+
 def case_both_ends_get_the_same_record_with_the_reasons():
     transfer = one_way(shared("verbs"), on("gpu" if RANK == 0 else "host", noise(64, 0)))
     assert COMM.allgather(transfer)[OTHER] == transfer

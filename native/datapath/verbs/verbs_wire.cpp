@@ -140,11 +140,11 @@ void VerbsWire::post_receives(const TransferDesc& desc, uint64_t from, uint64_t 
   check_posted("ibv_post_recv", ibv_post_recv(qp_, receives.data(), &rejected));
 }
 
-// A write with immediate takes any receive WQE, so one more than were granted is always posted. A SEND's WQE
-// names the buffer, and cannot be.
+// A write with immediate takes any receive WQE, so one can be posted before its message is known.
 void VerbsWire::allow_one_ahead() {
-  if (op_ == IBV_WR_RDMA_WRITE_WITH_IMM) post_receives({}, 0, 1);
-  chunks_ahead_ = op_ == IBV_WR_RDMA_WRITE_WITH_IMM || op_ == IBV_WR_RDMA_WRITE;
+  if (op_ != IBV_WR_RDMA_WRITE_WITH_IMM) return;
+  post_receives({}, 0, 1);
+  chunks_ahead_ = 1;
 }
 
 uint64_t VerbsWire::expect(const TransferDesc& desc, uint64_t from, uint64_t upto) {
