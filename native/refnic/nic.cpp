@@ -137,14 +137,14 @@ void Nic::lend_thread() {
   std::lock_guard<std::mutex> lock(mutex_, std::adopt_lock);
   if (!station_) return;
   polls_++;
-  if (!std::exchange(attended_, true)) station_->want_wake_ups(false);
+  if (!std::exchange(attended_, true)) station_->announce(Worker::kPoller);
   work();
 }
 
 // What arrived while peers were not waking us has to be looked at now.
 void Nic::take_leave() {
   if (!std::exchange(attended_, false)) return;
-  station_->want_wake_ups(true);
+  station_->announce(Worker::kPollerJustLeft);
   work();
 }
 
@@ -155,7 +155,7 @@ Nic::Pause Nic::take_turn() {
   bool polled = std::exchange(polls_seen_, polls_) != polls_;
   if (polled) last_attended_ = now;
   if (now - last_attended_ > kPollerPatience) attended_ = false;
-  station_->want_wake_ups(!attended_);
+  station_->announce(attended_ ? Worker::kPoller : Worker::kThread);
   faults.tick(now);
   bool moved = step();
   if (moved) last_moved_ = Clock::now();

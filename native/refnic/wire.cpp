@@ -84,7 +84,7 @@ Lane::Lane(Station& station, End end, Descriptor socket, const Descriptor& memor
       socket_(std::move(socket)),
       memory_(sizeof(Shared), memory.get()),
       same_process_(owner_of(socket_).pid == getpid()) {
-  shared().wake_up[end_].wanted = true;
+  shared().ends[end_].worker = Worker::kThread;
   station_.watch(socket_, this);
   station_.lanes_.insert(this);
 }
@@ -95,11 +95,13 @@ Lane::~Lane() {
 }
 
 void Lane::wake_other_end() {
-  std::atomic<bool>& wanted = shared().wake_up[1 - end_].wanted;
-  if (same_process_ || !wanted) return;
-  // A program that is between two polls withdraws the wish sooner than a thread wakes.
-  for (auto limit = Clock::now() + kTimeBetweenPolls; wanted && Clock::now() < limit;) continue;
-  if (wanted && wanted.exchange(false)) send(socket_.get(), "", 1, MSG_NOSIGNAL);
+  std::atomic<Worker>& worker = shared().ends[1 - end_].worker;
+  if (same_process_ || worker == Worker::kPoller) return;
+  // A program that is only between two polls is back sooner than a thread wakes.
+  const auto limit = Clock::now() + kTimeBetweenPolls;
+  while (worker == Worker::kPollerJustLeft && Clock::now() < limit) continue;
+  // One wake-up is enough until that end announces itself again.
+  if (worker.exchange(Worker::kPoller) != Worker::kPoller) send(socket_.get(), "", 1, MSG_NOSIGNAL);
 }
 
 void Lane::read_socket() {
@@ -188,8 +190,8 @@ std::vector<std::unique_ptr<Lane>> Station::handle_sockets() {
   return called ? admit_callers() : std::vector<std::unique_ptr<Lane>>{};
 }
 
-void Station::want_wake_ups(bool wanted) {
-  for (Lane* lane : lanes_) lane->shared().wake_up[lane->end_].wanted = wanted;
+void Station::announce(Worker worker) {
+  for (Lane* lane : lanes_) lane->shared().ends[lane->end_].worker = worker;
 }
 
 void Station::sleep(const timespec* limit) const {

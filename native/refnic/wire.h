@@ -66,6 +66,9 @@ struct Greeting {
 
 class Station;
 
+// Who works an end's rings. Unless a poller does, the other end interrupts `sleep` when it has moved one.
+enum class Worker : uint8_t { kPoller, kPollerJustLeft, kThread };
+
 // One end of the path from a requester to its responder.
 class Lane {
  public:
@@ -75,8 +78,8 @@ class Lane {
     // The responder is not taking these packets. Only then do retries run out: a slow process is no fault.
     std::atomic<bool> dropping;
     struct alignas(64) {
-      std::atomic<bool> wanted;
-    } wake_up[2];
+      std::atomic<Worker> worker;
+    } ends[2];
     Ring requests, responses;
   };
 
@@ -106,8 +109,7 @@ class Station {
   uint32_t first_qpn() const { return number_ * kMaxQueuePairs; }
   std::unique_ptr<Lane> connect(const Greeting& greeting);  // Null if nobody is there.
 
-  // While this is on, the other ends interrupt `sleep` when they have moved a ring.
-  void want_wake_ups(bool wanted);
+  void announce(Worker worker);
   void sleep(const timespec* limit) const;
   void interrupt_sleep() const;
   std::vector<std::unique_ptr<Lane>> handle_sockets();  // Returns the lanes that have arrived.
