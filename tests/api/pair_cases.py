@@ -96,14 +96,15 @@ def case_the_host_route_takes_no_gpu_array():
 
 def case_slices_share_one_registration_and_the_channel_keeps_no_array():
     block = on("gpu", noise(3 << 20, RANK))
-    with pytest.MonkeyPatch.context() as patch:
+    # A new channel: CuPy's pool may cut the block from an allocation that the shared one has registered.
+    with open_channel(link="verbs") as channel, pytest.MonkeyPatch.context() as patch:
         made = count_registrations(patch)
         for start in (0, 512, 1 << 20, 0):
-            one_way(shared("verbs"), block[start : start + 1000])
-        assert len(made) == 1
-    watched = weakref.ref(block)
-    del block
-    assert watched() is None
+            one_way(channel, block[start : start + 1000])
+        assert len(made) == 1, made
+        watched = weakref.ref(block)
+        del block
+        assert watched() is None
 
 
 def case_memory_freed_and_allocated_again_is_registered_again():

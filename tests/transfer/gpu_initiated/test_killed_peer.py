@@ -40,7 +40,10 @@ def test_the_job_ends_and_the_next_run_works(initiator, real, tmp_path):
         return subprocess.Popen(command, env=environment, text=True, **pipes)
 
     job = start(10**9)
-    assert wait_until(saved.exists, 60)
+    wait_until(lambda: saved.exists() or job.poll() is not None, 60)
+    if not saved.exists():
+        job.terminate()  # Its kernel would spin beside the other tests.
+        pytest.fail(f"no verdict was saved: {finish(job, timeout=15)}")
     time.sleep(1.5)  # The verdict is saved just before the timed rounds begin.
     survivor = process_of_rank(job.pid, 0)
     os.kill(process_of_rank(job.pid, 1), signal.SIGKILL)
