@@ -201,7 +201,7 @@ class PeerSetup:
         link: str,
         data_rings: Rings,
         note_rings: Rings,
-        spare_slots: int,
+        spare_address: int,
         note_copies: CopyMethod,
         unstaged_rules: Sequence[ChunkRule],
         host_rules: Sequence[ChunkRule],

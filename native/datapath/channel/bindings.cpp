@@ -32,7 +32,7 @@ void bind_setup(nb::module_& module) {
   using Rules = std::vector<ChunkRule>;
   nb::class_<PeerSetup>(module, "PeerSetup")
       .def(nb::init<int, int, std::string, std::string, Rings, Rings, uintptr_t, CopyMethod, Rules, Rules, Rules>(),
-           "rank"_a, "peer_rank"_a, "name"_a, "link"_a, "data_rings"_a, "note_rings"_a, "spare_slots"_a,
+           "rank"_a, "peer_rank"_a, "name"_a, "link"_a, "data_rings"_a, "note_rings"_a, "spare_address"_a,
            "note_copies"_a, "unstaged_rules"_a, "host_rules"_a, "gpu_rules"_a);
   nb::class_<ArrayRoute>(module, "ArrayRoute")
       .def(nb::new_([](const MemDesc& place, bool staged, const std::string& label) {

@@ -27,7 +27,7 @@ MemDesc first_bytes(MemDesc ring, size_t bytes) {
 Peer::Peer(PeerSetup setup, Pipeline& data, Pipeline& notes, std::vector<std::shared_ptr<void>>& owners)
     : setup_(std::move(setup)),
       pipeline_(data),
-      notes_(notes.wire(), setup_.note_rings, setup_.spare_slots, data.context(), setup_.note_copies),
+      notes_(notes.wire(), setup_.note_rings, setup_.spare_address, data.context(), setup_.note_copies),
       matcher_(setup_.rank, setup_.peer_rank),
       owners_(owners) {
   data.wire()->allow_one_ahead();
@@ -148,8 +148,9 @@ void Peer::hear(const Note& note) {
     first_of_two_ = announcement;
     return;
   }
+  const bool has_spare = note.kind & Note::has_spare;
   const auto add = [&](const Announcement& part) {
-    const auto theirs = std::make_shared<RemoteMessage>(RemoteMessage{part, heard_++, bool(note.kind & Note::has_spare)});
+    const auto theirs = std::make_shared<RemoteMessage>(RemoteMessage{part, heard_++, has_spare});
     if (!part.sends && !part.ready && part.bytes) unready_.emplace(theirs->number, theirs);
     matcher_.add(theirs);
   };

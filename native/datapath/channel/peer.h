@@ -28,7 +28,7 @@ struct PeerSetup {
   int rank, peer_rank;
   std::string name, link;  // For error messages.
   Rings data_rings, note_rings;
-  uintptr_t spare_slots;
+  uintptr_t spare_address;
   CopyMethod note_copies;
   // Entry n is for sizes up to 2 to the n. Both ends have the same tables.
   std::vector<ChunkRule> unstaged_rules, host_rules, gpu_rules;

@@ -91,7 +91,7 @@ class PeerConnection(Resource):
             link=str(self.link),
             data_rings=_datapath.Rings(*(_part(ring, 0, data_bytes) for ring in rings)),
             note_rings=_datapath.Rings(*(_part(ring, data_bytes, note_bytes) for ring in rings)),
-            spare_slots=end.incoming.stage.address + data_bytes + note_bytes,
+            spare_address=end.incoming.stage.address + data_bytes + note_bytes,
             # A flag is seen sooner than an event, but slows the next call's cuStreamQuery by more.
             note_copies=_datapath.CopyMethod(use_memcpy2d=self._gpu_is_shared, by_flag=False),
             unstaged_rules=self._rules(0, gpu_copies=False),
