@@ -4,9 +4,11 @@ import random
 
 import pytest
 
+from gdrdemo import _datapath
 from gdrdemo.base.sizes import KIB, MIB
 from gdrdemo.links.base import MAX_OFFSET
 from gdrdemo.links.chunks import ChunkPlan
+from gdrdemo.mpi.oob import PairFailed
 from gdrdemo.records.words import Binding, Link, Op
 from support import standin
 from support.ends import BINDINGS, EDGES, exercise, open_channel
@@ -98,4 +100,36 @@ def long_stream(oob, link, routes, op):
 )
 def test_a_stream_longer_than_every_queue_and_ring(link, routes, op):
     first, second = paired(Machine(), long_stream, link, routes, op)
+    assert first == second > 0
+
+
+def stream_that_moves_nothing(oob, size):
+    def no_messages(*_):
+        samples = _datapath.Samples()
+        samples.add(1.0)
+        return samples
+
+    _datapath.stream = no_messages
+    with open_channel(oob, Link.SHM, "bounce", [size]) as channel:
+        with pytest.raises(PairFailed) as failure:
+            channel.stream(ChunkPlan(size, size), 0, 1, 1, both_ways=False)
+        return str(failure.value)
+
+
+@pytest.mark.parametrize("size", [1, 2, 8])
+def test_a_greeting_does_not_pass_for_a_lost_message(size):
+    for message in paired(Machine(), stream_that_moves_nothing, size):
+        assert "offset 0" in message
+
+
+def stream_by_2d_copies(oob):
+    with open_channel(oob, Link.SHM, "bounce", [8]) as channel:
+        plan = ChunkPlan(8, 8, use_memcpy2d=True)
+        return channel.stream(plan, 0, 4, 2, both_ways=False, check=False).seconds_per_iteration
+
+
+def test_a_greeting_makes_no_plain_copy():
+    """On a shared GPU each costs a context switch, and the last greeting of a stream is timed."""
+    machine = Machine(standin.card("tesla", fail={"cuMemcpyAsync": 999}))
+    first, second = paired(machine, stream_by_2d_copies)
     assert first == second > 0

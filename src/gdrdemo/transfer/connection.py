@@ -15,7 +15,8 @@ from gdrdemo.mpi.oob import Corrupted, Gathered, OobPeer, PairFailed
 from gdrdemo.transfer.checking import Checked, MessageChecks
 from gdrdemo.transfer.timing import FEWEST_FOR_SPREAD, Timing
 
-_GREETING = ChunkPlan(1, 1)
+# The smallest 2D copy. A plain one would cost a context switch on a shared GPU, inside a stream's time.
+_GREETING = ChunkPlan(2, 2, use_memcpy2d=True)
 
 
 def transfer_desc(
@@ -57,6 +58,7 @@ class Connection(Resource):
         ends = self.oob.allgather((end.capacity, end.limit, largest, ring))
         capacity, self.limit, _, _ = min(ends, key=lambda each: each[0])
         self.sizes = tuple(size for size in self.spec.sizes if size <= capacity)
+        self._spare_offset = capacity + GUARD_BYTES  # Past every message and its guard.
         self.largest_chunk = min(chunk for _, _, chunk, _ in ends)
         self._pipelined = any(ring for _, _, _, ring in ends)
 
@@ -156,9 +158,9 @@ class Connection(Resource):
                     raise Corrupted(wrong, size)
 
     def greet(self) -> None:
-        """A round trip of one byte: afterwards both ends are running, and all that was sent has arrived."""
+        """A round trip of spare bytes: afterwards both ends are running, and all that was sent is there."""
         if not self._pulls:
-            for traffic in self._traffic(_GREETING, (0, 1)):
+            for traffic in self._traffic(_GREETING, (0, 1), self._spare_offset):
                 _datapath.ping_pong(traffic, self.oob.side == 0, 0, 1, self.poll_deadline())
 
     def transfer(self, size: int, sender: int, offset: int = 0) -> None:
