@@ -1,7 +1,7 @@
 """A connected pair of ends, and the checked transfers that run over it. Both ends make every call."""
 
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import cast
@@ -159,9 +159,17 @@ class Connection(Resource):
 
     def greet(self) -> None:
         """A round trip of spare bytes: afterwards both ends are running, and all that was sent is there."""
-        if not self._pulls:
-            for traffic in self._traffic(_GREETING, (0, 1), self._spare_offset):
+        self._prepare_greeting()()
+
+    def _prepare_greeting(self) -> Callable[[], None]:
+        """Building the descriptors takes longer than the round trip, so a timed loop does it beforehand."""
+        queues = [] if self._pulls else self._traffic(_GREETING, (0, 1), self._spare_offset)
+
+        def greet() -> None:
+            for traffic in queues:
                 _datapath.ping_pong(traffic, self.oob.side == 0, 0, 1, self.poll_deadline())
+
+        return greet
 
     def transfer(self, size: int, sender: int, offset: int = 0) -> None:
         """One checked message, one way. With the op `read`, the other side reads it from `sender`."""
@@ -197,10 +205,11 @@ class Connection(Resource):
             traffic = self.traffic(plan, senders, window)
             if warmup:
                 _datapath.stream(traffic, warmup, window, self.poll_deadline())
-            self.greet()
+            greet = self._prepare_greeting()
+            greet()
             stopwatch = Stopwatch()
             samples = _datapath.stream(traffic, messages, window, self.poll_deadline())
-            self.greet()
+            greet()
             each = stopwatch.seconds() / messages
             if samples.count < FEWEST_FOR_SPREAD:
                 samples = _datapath.Samples()
