@@ -1,6 +1,7 @@
 """What the markers need, and the lab's guests and the cluster, which tests share."""
 
 import dataclasses
+import fcntl
 import os
 import signal
 from functools import cache
@@ -79,3 +80,19 @@ def cluster(shared_cluster, tmp_path):
     """Commands start in the test's own folder, and its jobs end with it."""
     yield dataclasses.replace(shared_cluster, folder=tmp_path)
     shared_cluster.run("scancel --user root")
+
+
+@pytest.fixture(autouse=True)
+def gpu_turn(request, tmp_path_factory):
+    """Workers share the GPU, except with a test marked `gpu(alone=True)`, which reads whole-card counters."""
+    marker = request.node.get_closest_marker("gpu")
+    if not marker or not hasattr(request.config, "workerinput"):
+        yield
+        return
+    folder = tmp_path_factory.getbasetemp().parent
+    with open(folder / "gpu.lock", "w") as gpu:
+        # flock is not fair: without the queue, overlapping sharers would keep the other kind waiting.
+        with open(folder / "gpu-queue.lock", "w") as queue:
+            fcntl.flock(queue, fcntl.LOCK_EX)
+            fcntl.flock(gpu, fcntl.LOCK_EX if marker.kwargs.get("alone") else fcntl.LOCK_SH)
+        yield

@@ -154,7 +154,7 @@ def free_after_cycles(oob):
         return free
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu(alone=True)
 def test_a_real_gpu_gets_its_memory_back():
     before, after = paired(Machine(REAL), free_after_cycles)[0]
     assert before - after <= 4 * MIB  # The driver keeps blocks of 2 MiB; the cycles allocate over 50 MiB.
