@@ -15,7 +15,10 @@ from softroce.errors import LabError
 
 # Debian 12's default kernel has an older rxe than the one tested, so its 6.12 comes first.
 KERNEL_PACKAGES = ("linux-image-6.12-amd64", "linux-image-amd64", "linux-image-generic")
-MODULES = ("virtio_pci", "virtio_net", "9pnet_virtio", "9p", "crc32_generic", "rdma_rxe", "rdma_ucm")
+MODULES = (
+    *("virtio_pci", "virtio_console", "virtio_net", "9pnet_virtio", "9p"),
+    *("crc32_generic", "rdma_rxe", "rdma_ucm"),
+)
 INIT = Path(__file__).with_name("init.sh")
 _UNPACKERS = {".xz": ("xz", "-dc"), ".zst": ("zstd", "-dc"), ".ko": ("cat",)}
 
