@@ -2,10 +2,12 @@
 
 import os
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 
 _SPIN_S = 200e-6
 _LONGEST_NAP_S = 0.01
+_COSTS_KEPT = 3
 
 
 def naps() -> Iterator[float]:
@@ -30,13 +32,19 @@ def wait_until(done: Callable[[], bool], seconds: float) -> bool:
 
 
 class Rationed:
-    """Runs a chore whenever it is offered one, unless that would take more than `share` of the time."""
+    """Runs a chore whenever it is offered one, unless that would take more than `share` of the time.
+
+    A chore costs the least of its last few times: a paused process or a file server's stall says nothing
+    about the next, and would put it off by many times as long.
+    """
 
     def __init__(self, share: float) -> None:
         self._share, self._due = share, 0.0
+        self._costs_s = deque([0.0], maxlen=_COSTS_KEPT)
 
     def offer(self, chore: Callable[[], object]) -> None:
         start = time.monotonic()
         if start >= self._due:
             chore()
-            self._due = start + (time.monotonic() - start) / self._share
+            self._costs_s.append(time.monotonic() - start)
+            self._due = start + min(self._costs_s) / self._share
