@@ -13,6 +13,7 @@ from cluster.hosts import start_cluster, why_no_cluster
 from softroce.lab import boot
 from softroce.machine import why_unavailable
 from support.lab import LabBench
+from support.mpi import end_jobs
 
 # A shell starts background jobs with SIGINT ignored, which the programs under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -80,6 +81,12 @@ def cluster(shared_cluster, tmp_path):
     """Commands start in the test's own folder, and its jobs end with it."""
     yield dataclasses.replace(shared_cluster, folder=tmp_path)
     shared_cluster.run("scancel --user root")
+
+
+@pytest.fixture(autouse=True)
+def no_job_outlives_its_test():
+    yield
+    end_jobs()
 
 
 @pytest.fixture(autouse=True)

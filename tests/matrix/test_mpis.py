@@ -9,6 +9,7 @@ import pytest
 from cluster.hosts import wait_for
 from gdrdemo.mpi.environment import STARTED_MARK
 from support.cluster import PINGPONG, QUICK, hosts_of_run
+from support.mpi import DROP_SSH_TARGET
 from support.stacks import from_conda, from_pypi, mpi4py_built_for
 
 PROGRAMS = Path(sys.executable).parent
@@ -98,7 +99,9 @@ def test_a_hostfile_overrides_the_allocation_s_counts(mpi):
 def test_ranks_on_the_wrong_host_are_an_error(mpi):
     cluster, _ = mpi("misplaced ranks are refused")
     ssh = cluster.folder / "ssh"
-    ssh.write_text('#!/bin/sh\nexec /usr/bin/ssh -o HostName=node1 "$@"\n')
+    # A folder each, as Open MPI 4's daemon wipes the session folder that another may just be making.
+    to_node1 = 'exec /usr/bin/ssh node1 "export TMPDIR=$(mktemp -d -p /run);" "$@"'
+    ssh.write_text(f"#!/bin/sh\n{DROP_SSH_TARGET}; {to_node1}\n")
     ssh.chmod(0o755)
     agents = (
         "OMPI_MCA_plm_rsh_agent",
@@ -108,8 +111,8 @@ def test_ranks_on_the_wrong_host_are_an_error(mpi):
     )
     settings = " ".join(f"{agent}={ssh}" for agent in agents)
     done = cluster.run(f"OMPI_MCA_btl=self,tcp {settings} {PINGPONG} {hostfile(cluster, *BOTH)}")
-    assert (done.returncode, done.stdout) == (1, "")
-    assert done.stderr.count("puts rank 1 on node2, but the launcher started it on node1") == 1
+    assert (done.returncode, done.stdout) == (1, ""), done.stderr
+    assert done.stderr.count("puts rank 1 on node2, but the launcher started it on node1") == 1, done.stderr
     assert not (cluster.folder / "run.json").exists()
 
 

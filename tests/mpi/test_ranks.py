@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from gdrdemo.base.waiting import wait_until
-from support.mpi import finish, launcher, run_script
+from support.mpi import DROP_SSH_TARGET, finish, launcher, run_script, start_job
 
 AS_A_COMMAND = """
 import ctypes, os, sys, time
@@ -44,8 +44,7 @@ def command(body):
 def start_alone(body, where="2", setup="", env=None, timeout=30):
     launch = LAUNCH.format(where=where, setup=setup, timeout=timeout)
     words = [sys.executable, "-c", command(launch), command(body)]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(words, env={**os.environ, **(env or {})}, text=True, **pipes)
+    return start_job(words, env={**os.environ, **(env or {})})
 
 
 def messages(done):
@@ -234,9 +233,7 @@ TWO_HOSTS = "[Host('localhost'), Host('127.0.0.2')]"
 
 
 def test_another_host_gets_the_library_path(tmp_path):
-    fresh_login = (
-        'while [ "${1#-}" != "$1" ]; do shift; done; shift; exec env -i PATH="$PATH" HOME="$HOME" sh -c "$*"'
-    )
+    fresh_login = f'{DROP_SSH_TARGET}; exec env -i PATH="$PATH" HOME="$HOME" sh -c "$*"'
     environment = with_ssh(tmp_path, f"touch {tmp_path}/used; {fresh_login}") | {
         "LD_LIBRARY_PATH": "/nowhere"
     }
@@ -249,10 +246,25 @@ def test_another_host_gets_the_library_path(tmp_path):
     assert (tmp_path / "used").exists()
 
 
+def test_open_mpi_4_s_daemons_keep_no_topology_file(tmp_path):
+    """Two on one machine crash in that file, though only if they start at the same moment."""
+    if not (launcher().is_open_mpi and launcher().version < (5,)):
+        pytest.skip("needs Open MPI 4")
+    environment = with_ssh(tmp_path, f'{DROP_SSH_TARGET}; exec sh -c "$*"')
+    body = """
+    from pathlib import Path
+    with join(30):
+        sessions = Path(os.environ["OMPI_MCA_orte_jobfam_session_dir"])
+        assert any(sessions.iterdir()) and not (sessions / "hwloc.sm").exists()
+    """
+    done = finish(start_alone(body, TWO_HOSTS, env=environment))
+    assert done.returncode == 0, done.stderr
+
+
 def test_a_host_that_never_answers_ends_the_launch(tmp_path):
     environment = with_ssh(tmp_path, f"echo $$ > {tmp_path}/pid; exec sleep 100")
     setup = "launch.start_patience = lambda *_: 1; launch._STOP_GRACE_S = 1"
     done = finish(start_alone(ENDLESS, "[Host('127.0.0.2', 2)]", setup, environment), timeout=60)
     assert done.returncode == 1
-    assert "started no rank within 1 s" in done.stderr
+    assert "started no rank within 1 s" in done.stderr and "one machine under two names" in done.stderr
     assert wait_until(lambda: not running(int((tmp_path / "pid").read_text())), 5)

@@ -11,18 +11,20 @@ from gdrdemo.mpi.launch.launchers import Launcher
 _FIND = (
     "from gdrdemo.mpi import library; from gdrdemo.mpi.launch import launchers;"
     "found = launchers.find_launcher(library.loaded_library());"
-    "print(int(found.is_open_mpi), found.path)"
+    "print(int(found.is_open_mpi), found.version[0], found.path)"
 )
 _found = []
+_jobs = []
 GDRDEMO = (sys.executable, "-m", "gdrdemo")
+# For a script that stands in for ssh: it leaves the remote command in "$@".
+DROP_SSH_TARGET = 'while [ "${1#-}" != "$1" ]; do shift; done; shift'
 
 
 def launcher():
     if not _found:
-        is_open_mpi, path = subprocess.check_output([sys.executable, "-c", _FIND], text=True).split(
-            maxsplit=1
-        )
-        _found.append(Launcher(path.strip(), is_open_mpi == "1"))
+        answer = subprocess.check_output([sys.executable, "-c", _FIND], text=True)
+        is_open_mpi, major, path = answer.split(maxsplit=2)
+        _found.append(Launcher(path.strip(), is_open_mpi == "1", (int(major),)))
     return _found[0]
 
 
@@ -40,8 +42,22 @@ def start_ranks(ranks, command, env=None, cwd=None):
         words.pop()
     else:
         words += command
+    return start_job(words, env=environment, cwd=cwd)
+
+
+def start_job(words, **settings):
+    """Start a launcher, or a command that starts one. It ends with the test at the latest."""
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(words, env=environment, cwd=cwd, text=True, **pipes)
+    _jobs.append(subprocess.Popen(words, text=True, **pipes, **settings))
+    return _jobs[-1]
+
+
+def end_jobs():
+    """What a failed test left running would spin beside the later ones. Its output joins the report."""
+    while _jobs:
+        if (job := _jobs.pop()).poll() is None:
+            job.terminate()
+            print(finish(job, timeout=15))
 
 
 def finish(process, timeout=120):

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import subprocess
 import time
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import pytest
 
 from gdrdemo.base.waiting import wait_until
 from support import standin
-from support.mpi import GDRDEMO, finish
+from support.mpi import GDRDEMO, finish, start_job
 
 
 def process_of_rank(parent, rank):
@@ -35,9 +34,7 @@ def test_the_job_ends_and_the_next_run_works(initiator, real, tmp_path):
 
     def start(iterations):
         environment = os.environ | ({} if real else standin.environment("tesla"))
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        command = [*GDRDEMO, *flags.split(), saved, "--iters", str(iterations)]
-        return subprocess.Popen(command, env=environment, text=True, **pipes)
+        return start_job([*GDRDEMO, *flags.split(), saved, "--iters", str(iterations)], env=environment)
 
     job = start(10**9)
     wait_until(lambda: saved.exists() or job.poll() is not None, 60)

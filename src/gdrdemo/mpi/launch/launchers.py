@@ -29,6 +29,9 @@ _QUIET = {"OMPI_MCA_orte_execute_quiet": "1"}
 _UNBOUND = {"I_MPI_PIN": "0", "MV2_ENABLE_AFFINITY": "0", "MVP_ENABLE_AFFINITY": "0"}
 _ALLOCATION = ("SLURM_JOBID", "SLURM_JOB_ID")  # Open MPI 4 reads the first, and PRRTE either.
 _SCHEDULERS = {*_ALLOCATION, "PBS_JOBID", "LSB_JOBID"}
+# A machine that is listed under two names gets two of Open MPI 4's daemons. They would map one file for its
+# topology and crash, before gdrdemo can say what is wrong. Without the file, ranks get the topology as XML.
+_NO_SHARED_TOPOLOGY = {"OMPI_MCA_rtc_hwloc_vmhole": "none"}
 _ON_ONE_NODE = {
     # Looking for network hardware takes a second, and warns of a NIC that may be the one under test.
     "OMPI_MCA_mtl": "^ofi,psm,psm2",
@@ -49,6 +52,8 @@ class Launcher:
             defaults["SLURM_OVERLAP"] = "1"
         if self.is_open_mpi and _has_only_loopback() and "OMPI_MCA_oob_tcp_if_exclude" not in environment:
             defaults["OMPI_MCA_oob_tcp_if_include"] = "lo"  # Open MPI 4 drops it if it has two addresses.
+        if self.is_open_mpi and not on_one_node and self.version < (5,):
+            defaults |= _NO_SHARED_TOPOLOGY
         if self.is_open_mpi and on_one_node:
             defaults |= _ON_ONE_NODE
             for name in _ALLOCATION:  # Or it would use the allocation, not this machine.

@@ -88,7 +88,10 @@ def _start_advice(ranks: int, on_one_node: bool) -> str:
         return "They run on this machine, where MPI needs a writable TMPDIR and the loopback interface up"
     if allocation := os.environ.get("SLURM_JOB_NODELIST"):
         return f"Inside this Slurm allocation the hostfile can name only its nodes, {allocation}"
-    return f"Every host needs ssh without a password, the same MPI, and gdrdemo in {sys.executable}"
+    return (
+        f"Every host needs ssh without a password, the same MPI, and gdrdemo in {sys.executable}. "
+        "The hostfile must not list one machine under two names"
+    )
 
 
 def _terminal_hints() -> dict[str, str]:
