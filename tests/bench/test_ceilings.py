@@ -43,6 +43,8 @@ def test_the_ceiling_is_the_slowest_part_that_the_bytes_met(rate, bidirectional,
     [
         ([result(2, 4 * MIB), result(5)], ["5 GB/s (at 64 MiB), 20% of 25 GB/s (port rate)"]),
         ([result(2, 4 * MIB), result(20)], []),
+        ([result(2, 4 * MIB), result(50)], []),
+        ([result(50, 4 * MIB), result(2)], []),
         ([result(2, MIB)], []),
         ([result(2, emulated=True)], []),
         ([result(2, initiator=Initiator.KERNEL)], []),

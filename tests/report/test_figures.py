@@ -57,6 +57,13 @@ def test_four_routes_stay_side_by_side(printed):
     assert "up to 92% of the 50.0 GB/s ceiling (port rate); CPU 1.00 cores" in text
 
 
+def test_slow_sizes_do_not_speak_for_one_that_outran_its_ceiling(printed):
+    results = [runs.result(size=8), runs.result(size=2**20, ceiling=None)]
+    text = printed(runs.run_of([runs.tesla(0)], results))
+    assert "dmabuf: CPU 1.00 cores" in text
+    assert "GB/s ceiling" not in text
+
+
 def test_a_wide_terminal_has_share_and_cpu_in_each_row(printed, monkeypatch):
     monkeypatch.setenv("COLUMNS", "160")
     [row] = rows(printed(runs.pingpong()), "1 MiB")

@@ -103,14 +103,23 @@ class Ceilings:
 def far_under_ceiling(results: Iterable[Result]) -> list[Finding]:
     """One finding for each pair of routes whose best large message stays far under its ceiling."""
     best: dict[tuple[object, ...], tuple[Result, Ceiling]] = {}
+    outran = set()
     for result in results:
         key = result.ranks, result.link, result.routes
         # A GPU that starts its own transfers may be time-sliced, which says nothing of the path.
         judged = result.bytes >= _LARGE and not result.emulated and result.initiator is Initiator.CPU
         judged &= result.pairs_at_once == 1 and not result.all_checked  # Or they may set the pace.
-        if judged and result.ceiling and (key not in best or result.ceiling.share > best[key][1].share):
+        if not judged:
+            continue
+        if not result.ceiling:
+            outran.add(key)
+        elif key not in best or result.ceiling.share > best[key][1].share:
             best[key] = result, result.ceiling
-    return [_finding(result, ceiling) for result, ceiling in best.values() if ceiling.share < _FAR_UNDER]
+    return [
+        _finding(result, ceiling)
+        for key, (result, ceiling) in best.items()
+        if key not in outran and ceiling.share < _FAR_UNDER
+    ]
 
 
 def _finding(result: Result, ceiling: Ceiling) -> Finding:

@@ -63,6 +63,8 @@ def size_table_blocks(results: Sequence[Result], *, failed: bool = False) -> lis
 
 def _limits(rows: Sequence[Result]) -> str:
     ceiling = max((row.ceiling for row in rows if row.ceiling), key=lambda found: found.share, default=None)
+    if not max(rows, key=lambda row: row.gbytes_per_s).ceiling:
+        ceiling = None  # The fastest size outran its ceiling, so the others' shares understate the route.
     cores = sorted(row.cpu_cores for row in rows if row.cpu_cores is not None)
     windows = sorted(row.window for row in rows if row.window)
     return joined(
